@@ -60,27 +60,29 @@ pub struct Record<'a> {
 type OwnHeader<'a> = (Cow<'a, [u8]>, Option<Cow<'a, [u8]>>);
 
 impl<'a> Record<'a> {
-    const EMPTY: Self = Self {
-        value: None,
-        key: None,
-        id: None,
-        headers: Vec::new(),
-        timestamp_ms: None,
-        partition: None,
-    };
+    // Each field is stored in place. Copying them from a constant goes through the stack, and
+    // stalls the processor for each record.
+    #[inline]
+    fn plain(key: Option<Cow<'a, [u8]>>, value: Option<Cow<'a, [u8]>>) -> Self {
+        Self {
+            value,
+            key,
+            id: None,
+            headers: Vec::new(),
+            timestamp_ms: None,
+            partition: None,
+        }
+    }
 
     /// A record with this value.
     #[inline]
     pub fn new(value: impl IntoBytes<'a>) -> Self {
-        Self {
-            value: Some(value.into_cow()),
-            ..Self::EMPTY
-        }
+        Self::plain(None, Some(value.into_cow()))
     }
 
     /// A record with this key and a null value, which deletes the key from a compacted topic.
     pub fn tombstone(key: impl IntoBytes<'a>) -> Self {
-        Self::EMPTY.key(key)
+        Self::plain(Some(key.into_cow()), None)
     }
 
     /// Sets the partition key. Records with one key go to one partition and stay in order.
@@ -148,11 +150,7 @@ impl<'r> RecordParts<'r> {
         value: Option<&'a [u8]>,
         headers: impl Iterator<Item = Header<'a>>,
     ) -> Record<'a> {
-        let mut record = Record {
-            key: key.map(Cow::Borrowed),
-            value: value.map(Cow::Borrowed),
-            ..Record::EMPTY
-        };
+        let mut record = Record::plain(key.map(Cow::Borrowed), value.map(Cow::Borrowed));
         let mut headers = headers.peekable();
         while let Some((name, value)) = headers.next() {
             // The usual case, an id and nothing else, needs no allocation.

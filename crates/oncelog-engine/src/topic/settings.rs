@@ -64,7 +64,7 @@ impl FromStr for DeduplicateBy {
         match text.trim() {
             "id" => Ok(Self::Id),
             "id-or-content" => Ok(Self::IdOrContent),
-            _ => Err(invalid(DEDUP_BY, text, "id, id-or-content or off")),
+            _ => Err(invalid(DEDUP_BY, text, "id, id-or-content or none")),
         }
     }
 }
@@ -140,7 +140,7 @@ impl TopicSettings {
             tombstone_retention: duration(DELETE_RETENTION_MS, 0)?.unwrap_or(DAY),
             deduplicate: config
                 .get(DEDUP_BY)
-                .filter(|text| text.trim() != "off")
+                .filter(|text| text.trim() != "none")
                 .map(|text| text.parse())
                 .transpose()?,
             deduplication_window: duration(DEDUP_WINDOW_MS, 1)?

@@ -10,7 +10,7 @@ use super::handle::Shared;
 use super::source::{EmbeddedPolicy, Queued};
 use crate::inbox::internal::{Delivery, Mode};
 use crate::inbox::source::{Partition, RemoteMember, Start};
-use crate::store::{GroupStore, StoreBatch};
+use crate::store::{GroupStore, Reached, StoreBatch};
 use crate::{Message, Position, Result};
 
 /// A nudge cannot interrupt the member's poll, so it is noticed between two.
@@ -112,7 +112,7 @@ impl Remote {
     }
 
     fn start(&mut self, store: &GroupStore, partitions: Vec<Partition>) -> Result<()> {
-        let stored = positions(store);
+        let stored = positions(&store.positions());
         let start = |partition: &Partition| {
             let position = stored.get(partition).copied();
             (
@@ -173,7 +173,7 @@ impl Remote {
     pub fn oldest_unhandled_ms(&self, store: &GroupStore) -> Option<u64> {
         // Read first, since other workers move them on meanwhile.
         let reached = store.positions();
-        match self.member.unfinished(&positions(store)) {
+        match self.member.unfinished(&positions(&reached)) {
             Ok(partitions) => partitions
                 .iter()
                 .map(|partition| reached.get(partition).map_or(0, |it| it.time_ms))
@@ -259,9 +259,9 @@ impl Remote {
     }
 }
 
-fn positions(store: &GroupStore) -> BTreeMap<Partition, Position> {
-    let stored = store.positions().into_iter();
-    stored
-        .map(|(partition, it)| (partition, it.position))
+fn positions(reached: &BTreeMap<Partition, Reached>) -> BTreeMap<Partition, Position> {
+    reached
+        .iter()
+        .map(|(partition, it)| (partition.clone(), it.position))
         .collect()
 }

@@ -132,6 +132,7 @@ impl Worker {
                 Step::Done(result) => {
                     self.settle()?;
                     result?;
+                    // The step's own counts lack the round that has only now settled.
                     return Ok(Turn::Done(self.policy.counts()));
                 }
                 step => unreachable!("{step:?} outside a round"),

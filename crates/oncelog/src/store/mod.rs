@@ -27,6 +27,7 @@ use self::changes::Changes;
 use self::draft::View;
 use self::map::{tag, tagged};
 pub use self::once::Once;
+pub(crate) use self::positions::Reached;
 pub(crate) use self::registry::{DEFAULT_MAX_STATE_BYTES, Stores};
 pub(crate) use self::shared::GroupStore;
 pub use self::tx::StoreTx;

@@ -67,7 +67,7 @@ fn or_none<T>(
     parse: fn(&str) -> Result<T, String>,
 ) -> impl Fn(&str) -> Result<Option<T>, String> + Clone {
     move |text| {
-        (!matches!(text, "none" | "off"))
+        (text != "none")
             .then(|| parse(text))
             .transpose()
     }

@@ -73,7 +73,7 @@ pub(super) static SETTINGS: &[Setting] = {
         setting("min.cleanable.dirty.ratio", Ratio, "0.5"),
         setting("min.compaction.lag.ms", Long(0), "0"),
         setting("min.insync.replicas", Int(1, i32::MAX), "1"),
-        setting("oncelog.dedup.by", Text, "off"),
+        setting("oncelog.dedup.by", Text, "none"),
         setting("oncelog.dedup.max.keys", Long(1), "10000000"),
         setting("oncelog.dedup.window.ms", Long(1), "300000"),
         setting(PARTITIONER, Text, "murmur2"),

@@ -3,6 +3,7 @@
 mod commands;
 mod directory;
 mod fields;
+mod group_owner;
 mod message_json;
 mod output;
 mod progress;

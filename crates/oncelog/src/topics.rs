@@ -32,7 +32,7 @@ pub struct PartitionDescription {
     pub bytes: u64,
 }
 
-/// What [`Broker::add_partitions`] did.
+/// What [`Broker::grow_topic_to`] did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[must_use = "adding partitions moves keys, which breaks their order until the old records are handled"]
@@ -90,7 +90,7 @@ impl Broker {
         if after.partitions != before.partitions {
             return Err(Error::invalid(
                 "topic setting",
-                "use add_partitions to change the number of partitions",
+                "use grow_topic_to to change the number of partitions",
             ));
         }
         // Only the difference is applied, so that a concurrent change to another setting stays.
@@ -110,7 +110,7 @@ impl Broker {
         self.engine().wait(commit)
     }
 
-    /// Raises a topic's number of partitions to `total`.
+    /// Raises a topic's number of partitions to `partitions`.
     ///
     /// **This moves keys.** A key's new records may go to another partition and be handled before
     /// its old ones. Where order matters, stop sending and let every group catch up first.
@@ -118,9 +118,9 @@ impl Broker {
     /// # Errors
     /// [`Error::UnknownTopic`], [`Error::Invalid`] if it has more already, or
     /// [`Error::LimitReached`].
-    pub fn add_partitions(&self, name: &str, total: u32) -> Result<PartitionsAdded> {
+    pub fn grow_topic_to(&self, name: &str, partitions: u32) -> Result<PartitionsAdded> {
         let (before, commit) = self.engine().alter_topic(name, |spec| {
-            spec.partitions = total;
+            spec.partitions = partitions;
             Ok(())
         })?;
         self.engine().wait(commit)?;
@@ -133,7 +133,7 @@ impl Broker {
             .any(|partition| partition.start_offset < partition.end_offset);
         Ok(PartitionsAdded {
             before: before.partitions(),
-            keys_moved: has_records && total > before.partitions(),
+            keys_moved: has_records && partitions > before.partitions(),
         })
     }
 

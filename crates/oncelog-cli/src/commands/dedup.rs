@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use crate::directory::Directory;
 use crate::fields::{self, FieldPath};
+use crate::group_owner::{belongs_to_a_program, dedup_job_key};
 use crate::output::{counted, say};
 use crate::progress;
 
@@ -54,7 +55,7 @@ impl Dedup {
     fn copy(&self, broker: &Broker) -> Result<()> {
         let started = Instant::now();
         let source = broker.describe_topic(&self.source)?;
-        let job_key = format!("oncelog dedup/{}", self.source);
+        let job_key = dedup_job_key(&self.source);
         let earlier_job = broker.store(&self.group)?.get(&job_key)?;
         self.check_same_job(broker, earlier_job.as_deref())?;
 
@@ -131,6 +132,12 @@ impl Dedup {
 
     /// Offsets that `consume` or `group reset` left are honoured, but not in silence.
     fn check_group_is_new(&self, broker: &Broker) -> Result<()> {
+        ensure!(
+            !belongs_to_a_program(broker, &self.group)?,
+            "group {:?} belongs to a program's inbox, which would skip what is copied; choose \
+             another group",
+            self.group
+        );
         let partitions = match broker.describe_group(&self.group) {
             Err(Error::UnknownGroup { .. }) => return Ok(()),
             group => group?.partitions,

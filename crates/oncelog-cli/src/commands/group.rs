@@ -1,10 +1,12 @@
 //! `oncelog group`.
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use clap::{Args, Subcommand};
 use oncelog::{Broker, Error, GroupDescription, OffsetChange, Place};
+use serde_json::{Value, json};
 
 use crate::directory::Directory;
+use crate::group_owner::belongs_to_a_program;
 use crate::output::{print, say, table};
 
 const EXAMPLES: &str = "\
@@ -18,12 +20,19 @@ Examples:
 pub enum GroupCommand {
     /// List the groups, with their topics and lag
     #[command(after_help = "Examples:\n  oncelog group list")]
-    List,
+    List {
+        /// Print a JSON array, with each group as `describe --json` has it
+        #[arg(long)]
+        json: bool,
+    },
     /// Show a group's offset and lag in each partition
     #[command(after_help = "Examples:\n  oncelog group describe reports")]
     Describe {
         /// The group
         group: String,
+        /// Print a JSON object
+        #[arg(long)]
+        json: bool,
     },
     /// Move a group's offsets
     #[command(after_help = "Examples:
@@ -36,6 +45,9 @@ pub enum GroupCommand {
     Delete {
         /// The group
         group: String,
+        /// Delete it even if a program's inbox has stored something there
+        #[arg(long)]
+        force: bool,
     },
 }
 
@@ -78,13 +90,13 @@ fn parse_place(text: &str) -> Result<Place, String> {
 impl GroupCommand {
     pub fn run(self, directory: &Directory) -> Result<()> {
         let text = match self {
-            Self::List => directory.open(list)?,
-            Self::Describe { group } => {
-                directory.open(|broker| Ok(describe(&broker.describe_group(&group)?)))?
+            Self::List { json } => directory.open(|broker| list(broker, json))?,
+            Self::Describe { group, json } => {
+                directory.open(|broker| Ok(describe(&broker.describe_group(&group)?, json)))?
             }
             Self::Reset(reset) => directory.open(|broker| reset.run(broker))?,
-            Self::Delete { group } => {
-                directory.open(|broker| delete(broker, &group))?;
+            Self::Delete { group, force } => {
+                directory.open(|broker| delete(broker, &group, force))?;
                 say!("deleted group {group:?}");
                 return Ok(());
             }
@@ -93,22 +105,30 @@ impl GroupCommand {
     }
 }
 
-fn list(broker: &Broker) -> Result<String> {
-    let mut rows = Vec::new();
-    for name in broker.list_groups()? {
-        let group = broker.describe_group(&name)?;
-        let mut topics: Vec<_> = group
-            .partitions
-            .iter()
-            .map(|it| it.partition.topic())
-            .collect();
-        topics.dedup();
-        rows.push([name, topics.join(","), group.lag().to_string()]);
+fn list(broker: &Broker, json: bool) -> Result<String> {
+    let names = broker.list_groups()?;
+    let groups = names.iter().map(|name| broker.describe_group(name));
+    let groups = groups.collect::<Result<Vec<_>, _>>()?;
+    if json {
+        return Ok(groups.iter().map(to_json).collect::<Value>().to_string());
     }
+    let rows = groups.iter().map(|group| {
+        let partitions = group.partitions.iter();
+        let mut topics: Vec<_> = partitions.map(|it| it.partition.topic()).collect();
+        topics.dedup();
+        [
+            group.name.clone(),
+            topics.join(","),
+            group.lag().to_string(),
+        ]
+    });
     Ok(table(["GROUP", "TOPICS", "LAG"], rows))
 }
 
-fn describe(group: &GroupDescription) -> String {
+fn describe(group: &GroupDescription, json: bool) -> String {
+    if json {
+        return to_json(group).to_string();
+    }
     let rows = group.partitions.iter().map(|it| {
         [
             it.partition.topic().into(),
@@ -125,8 +145,27 @@ fn describe(group: &GroupDescription) -> String {
     )
 }
 
+fn to_json(group: &GroupDescription) -> Value {
+    let partitions = group.partitions.iter().map(|it| {
+        json!({
+            "topic": it.partition.topic(),
+            "partition": it.partition.index(),
+            "committed_offset": it.committed_offset,
+            "start_offset": it.start_offset,
+            "end_offset": it.end_offset,
+            "lag": it.lag,
+        })
+    });
+    json!({ "name": group.name, "lag": group.lag(), "partitions": partitions.collect::<Value>() })
+}
+
 /// The keys go last, so that a crash in between lets nothing take effect twice.
-fn delete(broker: &Broker, group: &str) -> Result<()> {
+fn delete(broker: &Broker, group: &str, force: bool) -> Result<()> {
+    ensure!(
+        force || !belongs_to_a_program(broker, group)?,
+        "group {group:?} holds a program's keys, state or parked messages, and without them its \
+         messages would take effect again; delete it all with --force"
+    );
     match broker.delete_group(group) {
         Ok(()) => _ = broker.delete_store(group)?,
         Err(Error::UnknownGroup { .. }) if broker.delete_store(group)? => {}

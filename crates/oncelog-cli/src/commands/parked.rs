@@ -156,7 +156,7 @@ fn to_json(parked: &ParkedMessage) -> Value {
         "state": state(parked),
         "attempts": parked.attempts,
         "error": parked.error,
-        "parked_at": since_epoch.as_millis() as u64,
+        "parked_at_ms": since_epoch.as_millis() as u64,
         "message": MessageJson(parked.message.as_message()),
     })
 }

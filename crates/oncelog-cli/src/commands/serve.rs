@@ -4,6 +4,8 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::sync::mpsc::{SyncSender, sync_channel};
 
+use std::num::NonZeroU32;
+
 use anyhow::{Context, Result};
 use clap::Args;
 use oncelog::{Broker, Topic};
@@ -42,7 +44,7 @@ pub struct Serve {
 
     /// Create this topic if it is missing; may be repeated
     #[arg(long = "topic", value_name = "NAME:PARTITIONS", value_parser = name_and_partitions)]
-    topics: Vec<(String, u32)>,
+    topics: Vec<(String, NonZeroU32)>,
 
     /// Make calls go wrong, at a rate from 0 to 1 or at call:N; may be repeated
     ///
@@ -56,7 +58,7 @@ pub struct Serve {
     seed: u64,
 }
 
-fn name_and_partitions(text: &str) -> Result<(String, u32), &'static str> {
+fn name_and_partitions(text: &str) -> Result<(String, NonZeroU32), &'static str> {
     let parsed = text
         .split_once(':')
         .and_then(|(name, count)| Some((name.into(), count.parse().ok()?)));
@@ -92,12 +94,12 @@ impl Serve {
 
     fn serve(&self, broker: &Broker, interrupted: impl FnOnce()) -> Result<()> {
         for (name, partitions) in &self.topics {
-            // Clients may have changed its settings since the last run.
+            // Clients may have changed its settings or added partitions since the last run.
             if !broker
                 .describe_topic(name)
-                .is_ok_and(|topic| topic.partitions.len() == *partitions as usize)
+                .is_ok_and(|topic| topic.partitions.len() >= partitions.get() as usize)
             {
-                broker.create_topic(Topic::new(name).partitions(*partitions))?;
+                broker.create_topic(Topic::new(name).partitions(partitions.get()))?;
             }
         }
         let cores = std::thread::available_parallelism().map_or(1, usize::from);

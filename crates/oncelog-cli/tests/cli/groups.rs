@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use oncelog::{HandlerError, Record};
+use serde_json::json;
 
 use crate::sandbox::Sandbox;
 
@@ -16,6 +17,11 @@ fn a_group_is_shown_and_moved() {
     sandbox.ok("consume t --group g --max 1");
     assert_eq!(sandbox.rows("group list"), ["GROUP TOPICS LAG", "g t 2"]);
     assert_eq!(sandbox.rows("group describe g")[1], "t 0 1 0 3 2");
+    let group = json!({ "name": "g", "lag": 2, "partitions": [{
+        "topic": "t", "partition": 0, "committed_offset": 1, "start_offset": 0, "end_offset": 3, "lag": 2,
+    }] });
+    assert_eq!(sandbox.json("group list --json")[0], json!([group]));
+    assert_eq!(sandbox.json("group describe g --json"), [group]);
 
     for (place, expected) in [
         ("earliest", "0\n1\n2\n"),
@@ -64,6 +70,31 @@ fn rewinding_past_purged_keys_must_be_forced() {
     assert_eq!(sandbox.rows("group list")[1], "g t 0");
     sandbox.ok("group reset g --to earliest --force");
     assert_eq!(drain(&sandbox, true), ["paid"]);
+}
+
+#[test]
+fn no_command_takes_an_inboxs_messages_or_keys_unasked() {
+    let sandbox = Sandbox::with_topic(1);
+    let produce = |line| sandbox.feed("produce t --id-field id", line).says(&[]);
+    let (first, second) = (r#"{"id": 1}"#, r#"{"id": 2}"#);
+    produce(first);
+    assert_eq!(drain(&sandbox, true), [first]);
+    sandbox.ok("dedup t copy --group cleaner");
+    produce(second);
+
+    for command in [
+        "consume t --group g",
+        "dedup t other --group g",
+        "consume t --group cleaner",
+    ] {
+        sandbox.run(command).fails(&["would skip", "another group"]);
+    }
+    sandbox.run("group delete g").fails(&["--force"]);
+    assert_eq!(drain(&sandbox, true), [second]);
+    assert_eq!(sandbox.ok("consume copy --group cleaner").trim(), first);
+
+    sandbox.ok("group delete g --force");
+    assert_eq!(drain(&sandbox, true), [first, second]);
 }
 
 /// Parks every message of `t` whose value begins with "bad", and returns the values that were handled.

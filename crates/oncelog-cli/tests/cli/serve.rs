@@ -168,6 +168,14 @@ fn stops_on_either_signal_and_restarts_at_once_on_its_port() {
 }
 
 #[test]
+fn a_topic_that_has_grown_is_served_as_it_is() {
+    let sandbox = Sandbox::with_topic(2);
+    drop(Serving::start(&sandbox, "--listen 127.0.0.1:0 --topic t:1").unwrap());
+    let topic = sandbox.broker().describe_topic("t").unwrap();
+    assert_eq!(topic.partitions.len(), 2);
+}
+
+#[test]
 fn warns_beyond_loopback_and_leaves_no_files_in_memory() {
     let sandbox = Sandbox::new();
     let serving = Serving::start(

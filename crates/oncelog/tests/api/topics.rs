@@ -77,16 +77,16 @@ fn each_topic_routes_by_its_own_partitioner() {
 #[test]
 fn adding_partitions_says_whether_keys_moved() {
     let broker = broker_with(1);
-    assert!(!broker.add_partitions("t", 2).unwrap().keys_moved);
+    assert!(!broker.grow_topic_to("t", 2).unwrap().keys_moved);
     broker
         .producer()
         .unwrap()
         .send("t", Record::new("kept").key("k"))
         .unwrap();
-    let added = broker.add_partitions("t", 5).unwrap();
+    let added = broker.grow_topic_to("t", 5).unwrap();
     assert_eq!((added.before, added.keys_moved), (2, true));
     assert!(matches!(
-        broker.add_partitions("t", 4),
+        broker.grow_topic_to("t", 4),
         Err(Error::Invalid { .. })
     ));
     assert_eq!(broker.describe_topic("t").unwrap().partitions.len(), 5);

@@ -178,7 +178,7 @@ fn alter(broker: &Broker, name: &str, partitions: Option<u32>, settings: &Settin
         warn_of_idle(broker, name, settings)?;
     }
     if let Some(total) = partitions {
-        let added = broker.add_partitions(name, total)?;
+        let added = broker.grow_topic_to(name, total)?;
         say!(
             "topic {name} now has {}",
             counted(total.into(), "partition")

@@ -66,11 +66,7 @@ enum Deduplicate {
 fn or_none<T>(
     parse: fn(&str) -> Result<T, String>,
 ) -> impl Fn(&str) -> Result<Option<T>, String> + Clone {
-    move |text| {
-        (text != "none")
-            .then(|| parse(text))
-            .transpose()
-    }
+    move |text| (text != "none").then(|| parse(text)).transpose()
 }
 
 fn bytes(text: &str) -> Result<u64, String> {

@@ -218,7 +218,7 @@ fn starting_at_the_end_misses_nothing_sent_after_opening() {
     send(&broker, 0, 0..5);
     let mut consumer = member(&broker).start_at(Place::Latest).open().unwrap();
     send(&broker, 0, 5..6);
-    assert!(broker.add_partitions("orders", 2).is_ok());
+    assert!(broker.grow_topic_to("orders", 2).is_ok());
     send(&broker, 1, 6..7);
     assert_eq!(poll(&mut consumer), [5, 6]);
 }

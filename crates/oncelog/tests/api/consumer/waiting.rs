@@ -38,7 +38,7 @@ fn a_waiting_poll_is_ended_by_whatever_concerns_it() {
     );
 
     let grow = || {
-        assert!(broker.add_partitions("orders", 2).is_ok());
+        assert!(broker.grow_topic_to("orders", 2).is_ok());
         send(&broker, 1, 1..2);
     };
     assert_eq!(numbers(&poll_across(&mut consumer, grow).unwrap()), [1]);

@@ -117,7 +117,7 @@ fn set_everything(broker: &Broker) -> Result<()> {
             .deduplication_window(6 * MINUTE)
             .max_deduplication_keys(8000)
     })?;
-    _ = broker.add_partitions("settings", 2)?;
+    _ = broker.grow_topic_to("settings", 2)?;
     // Only Kafka clients set these.
     _ = engine_of(broker).alter_topic("settings", |spec| {
         let settings = [("min.cleanable.dirty.ratio", "0.25"), ("flush.ms", "9")];

@@ -84,6 +84,7 @@ impl fmt::Display for Damage {
     }
 }
 
+#[doc(hidden)]
 impl From<Damage> for Error {
     fn from(damage: Damage) -> Self {
         Self::Damaged(Box::new(damage))

@@ -72,7 +72,7 @@ pub mod internal;
 pub use database::Database;
 pub use error::{Error, Result};
 pub use handler::{Handler, Work};
-pub use inbox::{Inbox, InboxBuilder, InboxHandle, Parked, Source};
+pub use inbox::{Inbox, InboxBuilder, InboxHandle, Parking, Source};
 pub use migrate::Migration;
 pub use once::Once;
 pub use outbox::{Backlog, Relay, Sink};

@@ -33,6 +33,8 @@ impl<DB: Database> Store<DB> {
     /// in a repeat, such as the path and body.
     ///
     /// Keys are shared by the whole database. If clients choose them, put the client's id in front.
+    /// Derived ids depend only on the key and the fingerprint, so put the service's name there too
+    /// if another may get the same request.
     pub fn once(&self, key: impl AsRef<[u8]>, fingerprint: impl AsRef<[u8]>) -> Once<DB> {
         Once {
             store: self.clone(),

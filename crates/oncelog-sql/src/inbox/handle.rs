@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 
 use oncelog::{InboxCounts, ParkedMessage};
 
-use super::{Parked, Shared};
+use super::{Parking, Shared};
 use crate::{Database, Result};
 
 /// Watches, manages and stops an [`Inbox`](super::Inbox) from any task. Cheap to clone.
@@ -37,15 +37,15 @@ impl<DB: Database> InboxHandle<DB> {
     /// The parked messages, oldest first.
     ///
     /// # Errors
-    /// As [`Parked::list`].
+    /// As [`Parking::parked`].
     pub async fn parked(&self) -> Result<Vec<ParkedMessage>> {
-        self.parking().list().await
+        self.parking().parked().await
     }
 
     /// Has the inbox handle a parked message, and returns whether the id is parked.
     ///
     /// # Errors
-    /// As [`Parked::replay`].
+    /// As [`Parking::replay`].
     pub async fn replay(&self, id: u64) -> Result<bool> {
         self.parking().replay(id).await
     }
@@ -53,7 +53,7 @@ impl<DB: Database> InboxHandle<DB> {
     /// Replays every parked message that has failed, and returns how many those are.
     ///
     /// # Errors
-    /// As [`Parked::replay_all`].
+    /// As [`Parking::replay_all`].
     pub async fn replay_all(&self) -> Result<usize> {
         self.parking().replay_all().await
     }
@@ -61,7 +61,7 @@ impl<DB: Database> InboxHandle<DB> {
     /// Deletes a parked message unhandled, and returns whether the id was parked.
     ///
     /// # Errors
-    /// As [`Parked::discard`].
+    /// As [`Parking::discard`].
     pub async fn discard(&self, id: u64) -> Result<bool> {
         self.parking().discard(id).await
     }
@@ -69,12 +69,12 @@ impl<DB: Database> InboxHandle<DB> {
     /// Deletes every parked message unhandled, and returns how many there were.
     ///
     /// # Errors
-    /// As [`Parked::discard_all`].
+    /// As [`Parking::discard_all`].
     pub async fn discard_all(&self) -> Result<usize> {
         self.parking().discard_all().await
     }
 
-    fn parking(&self) -> Parked<DB> {
+    fn parking(&self) -> Parking<DB> {
         self.shared.store.parking(&self.shared.group)
     }
 }

@@ -21,7 +21,7 @@ use tracing::Instrument;
 
 pub use self::builder::InboxBuilder;
 pub use self::handle::InboxHandle;
-pub use self::parking::Parked;
+pub use self::parking::Parking;
 pub use self::source::Source;
 use self::source::{Partition, Subscription};
 use self::worker::Worker;

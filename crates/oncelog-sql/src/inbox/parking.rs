@@ -16,27 +16,27 @@ const REPLAYS_MAX: usize = 256;
 
 /// One group's parked messages. Any process that can reach the database may manage them; a
 /// running inbox notices within a second.
-pub struct Parked<DB: Database> {
+pub struct Parking<DB: Database> {
     store: Store<DB>,
     group: String,
 }
 
 impl<DB: Database> Store<DB> {
     /// The messages that `group`'s inbox has parked.
-    pub fn parking(&self, group: &str) -> Parked<DB> {
-        Parked {
+    pub fn parking(&self, group: &str) -> Parking<DB> {
+        Parking {
             store: self.clone(),
             group: group.to_owned(),
         }
     }
 }
 
-impl<DB: Database> Parked<DB> {
+impl<DB: Database> Parking<DB> {
     /// Every one of them, in the order they were parked.
     ///
     /// # Errors
     /// [`Error::Database`](crate::Error::Database).
-    pub async fn list(&self) -> Result<Vec<ParkedMessage>> {
+    pub async fn parked(&self) -> Result<Vec<ParkedMessage>> {
         const LIST: &str = "SELECT id, topic, position, timestamp, key, value, message_id, headers, \
             state, error, attempts, parked_at FROM oncelog_parked WHERE group_name = $1 ORDER BY id";
         let rows = self
@@ -152,10 +152,10 @@ impl<DB: Database> Parked<DB> {
     }
 }
 
-impl<DB: Database> fmt::Debug for Parked<DB> {
+impl<DB: Database> fmt::Debug for Parking<DB> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter
-            .debug_struct("Parked")
+            .debug_struct("Parking")
             .field("group", &self.group)
             .finish_non_exhaustive()
     }

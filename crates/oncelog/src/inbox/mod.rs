@@ -24,5 +24,5 @@ pub(crate) mod internal {
     pub use super::key::{KeyChoice, MAX_KEY_BYTES};
     pub use super::options::InboxOptions;
     pub use super::parked::parked_message;
-    pub use super::policy::{Delivery, Fate, Found, GaveUp, Mode, Parking, Policy, Step};
+    pub use super::policy::{Delivery, Fate, Found, GaveUp, Mode, ParkReason, Policy, Step};
 }

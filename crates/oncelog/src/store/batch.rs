@@ -8,7 +8,7 @@ use oncelog_engine::{Commit, KeyHash, KeyTable, Write};
 use super::changes::Changes;
 use super::shared::{GroupStore, Turn};
 use super::{StoreTx, parking};
-use crate::inbox::internal::{Found, IdSource, Parking, panic_error};
+use crate::inbox::internal::{Found, IdSource, ParkReason, panic_error};
 use crate::{HandlerError, Message, OwnedMessage, Result};
 
 /// A round takes on no further message once it holds this much.
@@ -180,7 +180,7 @@ impl StoreBatch {
         store: &GroupStore,
         message: &Message<'_>,
         parked_id: Option<u64>,
-        why: &Parking,
+        why: &ParkReason,
         max_parked: usize,
     ) -> Result<bool> {
         let view = &mut self.changes.draft.view(&store.map)?;

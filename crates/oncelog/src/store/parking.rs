@@ -9,7 +9,7 @@ use oncelog_log::record::RecordView;
 
 use super::draft::View;
 use super::map::{tag, tagged};
-use crate::inbox::internal::{Found, Parking, parked_message};
+use crate::inbox::internal::{Found, ParkReason, parked_message};
 use crate::{Message, ParkedMessage, ParkedState};
 
 const COUNT: &str = "parked";
@@ -104,7 +104,7 @@ pub(super) fn park(
     view: &mut View<'_>,
     message: &Message<'_>,
     parked_id: Option<u64>,
-    why: &Parking,
+    why: &ParkReason,
     now_ms: u64,
 ) {
     let id = parked_id.unwrap_or_else(|| {
@@ -172,7 +172,7 @@ pub(super) fn due(
     ids
 }
 
-fn encode(message: &Message<'_>, why: &Parking, now_ms: u64) -> Vec<u8> {
+fn encode(message: &Message<'_>, why: &ParkReason, now_ms: u64) -> Vec<u8> {
     let position = PositionParts::of(message.position());
     let mut out = Vec::new();
     out.put_bytes(message.topic().as_bytes());

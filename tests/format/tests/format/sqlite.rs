@@ -102,7 +102,7 @@ async fn check_outbox(store: &Store<Sqlite>, broker: &Broker) {
 }
 
 async fn check_inbox(store: &Store<Sqlite>, broker: &Broker) {
-    let parked = async || store.parking("billing").list().await.unwrap();
+    let parked = async || store.parking("billing").parked().await.unwrap();
     assert_eq!(
         Vec::from_iter(parked().await.iter().map(parked_line)),
         [

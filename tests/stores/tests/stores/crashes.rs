@@ -68,7 +68,7 @@ async fn a_crash_does_not_park_a_message_twice(setup: Setup) {
         .unwrap_err();
     rig.drain(Options::parking(), poison).await.unwrap();
     with_sql!(rig, |store| assert_eq!(
-        store.parking(&rig.group).list().await.unwrap().len(),
+        store.parking(&rig.group).parked().await.unwrap().len(),
         1
     ));
 }

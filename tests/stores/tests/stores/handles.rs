@@ -55,7 +55,7 @@ mod sql {
         StoreTx<DB>,
         Once<DB>,
         Relay<DB>,
-        Parked<DB>,
+        Parking<DB>,
         Inbox<DB>,
         InboxBuilder<DB>,
         InboxHandle<DB>,

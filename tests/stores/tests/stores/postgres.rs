@@ -62,7 +62,7 @@ async fn drain(rig: &Rig, store: &Store<Postgres>, handler: impl Handler<Postgre
 }
 
 async fn parked_errors(rig: &Rig) -> Vec<String> {
-    let parked = store(rig).parking(&rig.group).list().await.unwrap();
+    let parked = store(rig).parking(&rig.group).parked().await.unwrap();
     parked
         .into_iter()
         .filter_map(|parked| parked.error)

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use oncelog::internal::Parking;
+use oncelog::internal::ParkReason;
 use oncelog::{Message, OwnedMessage};
 
 use crate::Result;
@@ -17,8 +17,8 @@ pub(super) struct RoundParking {
     /// The round's replays that are still waiting, and now locked.
     waiting: HashSet<u64>,
     rows: usize,
-    added: Vec<(OwnedMessage, Parking)>,
-    failed_again: Vec<(u64, Parking)>,
+    added: Vec<(OwnedMessage, ParkReason)>,
+    failed_again: Vec<(u64, ParkReason)>,
     removed: Vec<u64>,
 }
 
@@ -80,7 +80,12 @@ impl RoundParking {
     }
 
     /// False if the table already has `limit` rows.
-    pub(super) fn add(&mut self, message: &OwnedMessage, parking: Parking, limit: usize) -> bool {
+    pub(super) fn add(
+        &mut self,
+        message: &OwnedMessage,
+        parking: ParkReason,
+        limit: usize,
+    ) -> bool {
         if self.rows >= limit {
             return false;
         }
@@ -92,7 +97,7 @@ impl RoundParking {
         true
     }
 
-    pub(super) fn fail_again(&mut self, id: u64, parking: Parking) {
+    pub(super) fn fail_again(&mut self, id: u64, parking: ParkReason) {
         self.failed_again.push((id, parking));
     }
 
@@ -168,7 +173,7 @@ fn queue_of(message: &Message<'_>) -> Option<(String, Vec<u8>)> {
 }
 
 /// PostgreSQL's text cannot hold a NUL, and an error may quote a message's body.
-fn error_text(parking: &Parking) -> Option<String> {
+fn error_text(parking: &ParkReason) -> Option<String> {
     parking
         .error
         .as_ref()

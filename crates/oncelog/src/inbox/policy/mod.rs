@@ -19,7 +19,7 @@ use oncelog_engine::millis;
 
 use self::lanes::{Entry, Lanes, NEVER, REPLAYS};
 use self::round::Round;
-pub use self::step::{Delivery, Fate, Found, GaveUp, Mode, Parking, Step};
+pub use self::step::{Delivery, Fate, Found, GaveUp, Mode, ParkReason, Step};
 use super::counts::{Counters, InboxCounts};
 use super::options::InboxOptions;
 

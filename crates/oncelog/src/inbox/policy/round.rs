@@ -6,7 +6,7 @@ use std::ops::Range;
 use oncelog_engine::millis;
 
 use super::lanes::{Entry, REPLAYS};
-use super::{Delivery, Fate, Found, Parking, Phase, Policy, Step, failure};
+use super::{Delivery, Fate, Found, ParkReason, Phase, Policy, Step, failure};
 use crate::inbox::handler_error::describe;
 use crate::{HandlerError, InboxCounts};
 
@@ -100,11 +100,11 @@ impl<L: Clone + Eq + Hash, M: Delivery> Policy<L, M> {
     }
 
     /// What to store for [`Step::Park`].
-    pub fn parking(&self, slot: usize) -> Parking {
+    pub fn parking(&self, slot: usize) -> ParkReason {
         self.entry(slot)
             .trouble
             .as_ref()
-            .map_or_else(Parking::default, |trouble| Parking {
+            .map_or_else(ParkReason::default, |trouble| ParkReason {
                 error: trouble
                     .verdict
                     .as_ref()

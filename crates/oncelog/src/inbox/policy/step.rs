@@ -101,7 +101,7 @@ pub enum Fate {
 
 /// What to store with a parked message.
 #[derive(Clone, Debug, Default)]
-pub struct Parking {
+pub struct ParkReason {
     /// Its failure, or `None` if it is only held behind another.
     pub error: Option<String>,
     /// How often it failed.

@@ -1,5 +1,7 @@
 //! The embedded store's positions in a Kafka topic, which the group's offsets only follow.
 
+use std::time::Duration;
+
 use oncelog::internal::log::storage::SimulatedDisk;
 use oncelog::internal::log::storage::simulated::Survival;
 use oncelog::{Broker, Durability, Error, Topic};
@@ -14,6 +16,7 @@ run_on!([embedded_kafka]:
     an_offset_behind_the_store_repeats_nothing,
     a_position_from_a_deleted_topic_skips_nothing,
     unknown_topics_and_deleted_records_are_errors,
+    an_inbox_on_the_broker_leaves_the_keys_of_one_that_reads_kafka,
 );
 
 /// Without keys, only the positions can tell what is finished.
@@ -36,7 +39,7 @@ fn boot(rig: &mut Rig, disk: &SimulatedDisk) {
     disk.cut_power(Survival::Nothing);
     let builder = Broker::builder()
         .durability(Durability::Buffered)
-        .checkpoint_interval(std::time::Duration::MAX);
+        .checkpoint_interval(Duration::MAX);
     let broker = oncelog::internal::open_storage(builder, disk.mount()).unwrap();
     broker.create_topic(Topic::new(&rig.output)).unwrap();
     rig.store = AnyStore::Embedded(broker);
@@ -145,4 +148,18 @@ async fn unknown_topics_and_deleted_records_are_errors(setup: Setup) {
         .open()
         .unwrap();
     assert_eq!(skipping.drain(|_, _| Ok(())).unwrap().handled, 1);
+}
+
+async fn an_inbox_on_the_broker_leaves_the_keys_of_one_that_reads_kafka(setup: Setup) {
+    let rig = setup.rig_with_manual_clock().await;
+    rig.send(0, "a1").await;
+    rig.drain(Options::default(), succeeds()).await.unwrap();
+    rig.send(0, "a1").await;
+    rig.clock.advance(Duration::from_secs(30 * 24 * 60 * 60));
+
+    broker(&rig).create_topic(Topic::new("local")).unwrap();
+    let local = broker(&rig).inbox(&rig.group).subscribe(["local"]);
+    local.open().unwrap().drain(|_, _| Ok(())).unwrap();
+    rig.drain(Options::default(), succeeds()).await.unwrap();
+    assert_eq!(rig.effects("a").await, "a1");
 }

@@ -15,6 +15,7 @@ run_on!([embedded, sqlite, postgres]:
     failed_work_leaves_nothing_and_frees_the_key,
     a_response_expires,
     after_its_key_expires_only_the_same_request_sends_under_the_same_ids,
+    derived_ids_match_the_manuals_vectors,
 );
 mod with_two_writers {
     use super::work_that_outlives_its_claim_is_rolled_back;
@@ -165,6 +166,18 @@ async fn after_its_key_expires_only_the_same_request_sends_under_the_same_ids(se
     let sent = rig.published().await;
     assert_ne!(sent[0].id, sent[1].id);
     assert_eq!(sent[0].id, sent[2].id);
+}
+
+/// The vectors were computed with Python's `hashlib` and `uuid`.
+async fn derived_ids_match_the_manuals_vectors(setup: Setup) {
+    let mut rig = setup.rig().await;
+    let expected = match rig.store {
+        AnyStore::Embedded(_) => "dac6360f-421e-5cbc-a200-14e27273dd4d",
+        _ => "78ceae50-21a9-5033-9657-f652f6f84f75",
+    };
+    rig.group = "billing".into();
+    assert_eq!(ask(&rig, "body", "").await, OnceOutcome::Done("".into()));
+    assert_eq!(rig.published().await[0].id, expected);
 }
 
 async fn work_that_outlives_its_claim_is_rolled_back(setup: Setup) {

@@ -1,4 +1,4 @@
-//! oncelog, through its public API with the default settings.
+//! oncelog, through its public API. Only the size of segments is not the default.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use oncelog::{Broker, Durability, Producer, Record, Topic};
 
-use crate::{Ids, Work};
+use crate::{Ids, RECORD_BYTES, Work};
 
 const TOPIC: &str = "events";
+const DEFAULT_SEGMENT_BYTES: usize = 64 << 20;
 
 fn open(directory: &Path, work: Work) -> Result<Broker> {
     let durability = if work.synced {
@@ -17,7 +18,11 @@ fn open(directory: &Path, work: Work) -> Result<Broker> {
         Durability::Buffered
     };
     let broker = Broker::builder().durability(durability).open(directory)?;
-    broker.create_topic(Topic::new(TOPIC).partitions(work.partitions as u32))?;
+    // However short the run, each partition starts a new file at least twice.
+    let segment_bytes =
+        (work.records / work.partitions * RECORD_BYTES / 2).min(DEFAULT_SEGMENT_BYTES);
+    let topic = Topic::new(TOPIC).partitions(work.partitions as u32);
+    broker.create_topic(topic.segment_bytes(segment_bytes as u64))?;
     Ok(broker)
 }
 
@@ -41,22 +46,26 @@ fn send_share(producer: &Producer, work: Work, thread: usize) -> Result<()> {
     Ok(())
 }
 
-fn read_all(broker: &Broker, per_call: usize) -> Result<u64> {
+fn read_all(broker: &Broker, per_call: usize, digest: impl Fn(&[u8]) -> u64) -> Result<u64> {
     let mut consumer = broker
         .consumer("readers")
         .subscribe([TOPIC])
         .max_records(per_call)
         .open()?;
-    let mut digest = 0u64;
+    let mut sum = 0u64;
     loop {
         let messages = consumer.poll(Duration::ZERO)?;
         if messages.is_empty() {
-            return Ok(digest);
+            return Ok(sum);
         }
         for message in messages.iter() {
-            digest = digest.wrapping_add(Work::digest(message.value()));
+            sum = sum.wrapping_add(digest(message.value()));
         }
     }
+}
+
+fn check(broker: &Broker, work: Work) -> Result<()> {
+    work.check(read_all(broker, 10_000, Work::digest)?, Work::digest)
 }
 
 /// Sends through an idempotent producer. A synced run includes its last checkpoint.
@@ -78,7 +87,7 @@ pub fn send(directory: &Path, work: Work) -> Result<Duration> {
     }
     let elapsed = start.elapsed();
     broker.close()?;
-    work.check(read_all(&open(directory, work)?, 10_000)?)?;
+    check(&open(directory, work)?, work)?;
     Ok(elapsed)
 }
 
@@ -89,7 +98,7 @@ pub fn send_sustained(directory: &Path, work: Work) -> Result<Duration> {
     send_share(&broker.producer()?, work, 0)?;
     broker.sync()?;
     let elapsed = start.elapsed();
-    work.check(read_all(&broker, 10_000)?)?;
+    check(&broker, work)?;
     Ok(elapsed)
 }
 
@@ -98,9 +107,9 @@ pub fn read(directory: &Path, work: Work) -> Result<Duration> {
     send_share(&open(directory, work)?.producer()?, work, 0)?;
     let broker = open(directory, work)?;
     let start = Instant::now();
-    let digest = read_all(&broker, work.per_call)?;
+    let sum = read_all(&broker, work.per_call, Work::glance)?;
     let elapsed = start.elapsed();
-    work.check(digest)?;
+    work.check(sum, Work::glance)?;
     Ok(elapsed)
 }
 
@@ -128,7 +137,8 @@ pub fn inbox(directory: &Path, work: Work) -> Result<Duration> {
     })?;
     broker.close()?;
     let elapsed = start.elapsed();
-    ids.check(handled)?;
+    let kept = open(directory, work)?.store("billing")?.usage().keys;
+    ids.check(handled, kept)?;
     Ok(elapsed)
 }
 

@@ -94,19 +94,24 @@ impl Work {
     }
 
     /// A value's share of a sum that depends on every record but not on their order.
-    #[inline]
     pub fn digest(value: &[u8]) -> u64 {
+        crc32fast::hash(value).into()
+    }
+
+    /// A digest of a value's two ends, cheap enough for a reader that is being timed.
+    #[inline]
+    pub fn glance(value: &[u8]) -> u64 {
         let ends = value.first_chunk().zip(value.last_chunk());
         ends.map_or(0, |(first, last)| {
             u64::from_le_bytes(*first) ^ u64::from_le_bytes(*last)
         })
     }
 
-    /// Fails unless `digest` is the sum over exactly the records sent.
-    pub fn check(self, digest: u64) -> Result<()> {
-        let sent = (0..self.records).map(|number| Self::digest(Self::value(number)));
+    /// Fails unless `sum` is that of `digest` over exactly the records sent.
+    pub fn check(self, sum: u64, digest: impl Fn(&[u8]) -> u64) -> Result<()> {
+        let sent = (0..self.records).map(|number| digest(Self::value(number)));
         ensure!(
-            digest == sent.fold(0, u64::wrapping_add),
+            sum == sent.fold(0, u64::wrapping_add),
             "what was stored is not what was sent"
         );
         Ok(())
@@ -138,13 +143,15 @@ impl Ids {
         }
     }
 
-    /// Fails unless the handler ran once for each fresh id.
-    pub fn check(&self, handled: usize) -> Result<()> {
+    /// Fails unless the handler ran once for each fresh id, and the store has `kept` every id.
+    pub fn check(&self, handled: usize, kept: u64) -> Result<()> {
         let fresh = self.arriving.len() - self.arriving.len() / 10;
         ensure!(
             handled == fresh,
             "{handled} messages were handled, not {fresh}"
         );
+        let all = (self.stored.len() + fresh) as u64;
+        ensure!(kept == all, "{kept} ids were stored, not {all}");
         Ok(())
     }
 }

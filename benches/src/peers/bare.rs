@@ -21,7 +21,10 @@ fn encode(call: std::ops::Range<usize>, out: &mut Vec<u8>) {
 fn check(stored: &[u8], work: Work) -> Result<()> {
     let calls = stored.chunks(work.per_call * RECORD_BYTES + CHECKSUM_BYTES);
     let values = calls.flat_map(|call| call.chunks_exact(RECORD_BYTES));
-    work.check(values.map(Work::digest).fold(0, u64::wrapping_add))
+    work.check(
+        values.map(Work::digest).fold(0, u64::wrapping_add),
+        Work::digest,
+    )
 }
 
 /// Appends to memory that has been touched before: no file, and no page faults.

@@ -1,12 +1,14 @@
 //! The `commitlog` crate, with its index sized in advance and segments too large to roll.
 
 use std::fs::File;
+use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use commitlog::message::{MessageBuf, MessageSet};
 use commitlog::{CommitLog, LogOptions, ReadLimit};
+use rayon_core::ThreadPoolBuilder;
 
 use crate::{RECORD_BYTES, Work};
 
@@ -37,7 +39,17 @@ fn open(directory: &Path, work: Work) -> Result<Vec<Partition>> {
     (0..work.partitions).map(open).collect()
 }
 
-fn append(partitions: &mut [Partition], work: Work) -> Result<()> {
+fn sync_in_turn(partitions: &[Partition]) -> io::Result<()> {
+    partitions
+        .iter()
+        .try_for_each(|partition| partition.segment.sync_data())
+}
+
+fn append(
+    partitions: &mut [Partition],
+    work: Work,
+    sync: impl Fn(&[Partition]) -> io::Result<()>,
+) -> Result<()> {
     for call in work.calls() {
         for (index, partition) in partitions.iter_mut().enumerate() {
             partition.batch.clear();
@@ -50,16 +62,18 @@ fn append(partitions: &mut [Partition], work: Work) -> Result<()> {
             partition.log.append(&mut partition.batch)?;
         }
         if work.synced {
-            partitions
-                .iter()
-                .try_for_each(|partition| partition.segment.sync_data())?;
+            sync(partitions)?;
         }
     }
     Ok(())
 }
 
-fn read_all(partitions: &[Partition], per_call: usize) -> Result<u64> {
-    let mut digest = 0u64;
+fn read_all(
+    partitions: &[Partition],
+    per_call: usize,
+    digest: impl Fn(&[u8]) -> u64,
+) -> Result<u64> {
+    let mut sum = 0u64;
     for Partition { log, .. } in partitions {
         let mut offset = 0;
         while offset < log.next_offset() {
@@ -68,34 +82,51 @@ fn read_all(partitions: &[Partition], per_call: usize) -> Result<u64> {
                 ReadLimit::max_bytes(per_call * (RECORD_BYTES + HEADER_BYTES) + 1),
             )?;
             for message in batch.iter() {
-                digest = digest.wrapping_add(Work::digest(message.payload()));
+                sum = sum.wrapping_add(digest(message.payload()));
                 offset += 1;
             }
         }
     }
-    Ok(digest)
+    Ok(sum)
 }
 
 /// Appends to one log for each partition.
 pub fn send(directory: &Path, work: Work) -> Result<Duration> {
+    send_with(directory, work, sync_in_turn)
+}
+
+/// As [`send`], with a thread for each partition's sync, so that the disk can merge them.
+pub fn send_syncing_at_once(directory: &Path, work: Work) -> Result<Duration> {
+    let pool = ThreadPoolBuilder::new()
+        .num_threads(work.partitions)
+        .build()?;
+    send_with(directory, work, |partitions| {
+        let synced = pool.broadcast(|thread| partitions[thread.index()].segment.sync_data());
+        synced.into_iter().collect()
+    })
+}
+
+fn send_with(
+    directory: &Path,
+    work: Work,
+    sync: impl Fn(&[Partition]) -> io::Result<()>,
+) -> Result<Duration> {
     let mut partitions = open(directory, work)?;
     let start = Instant::now();
-    append(&mut partitions, work)?;
+    append(&mut partitions, work, sync)?;
     let elapsed = start.elapsed();
-    work.check(read_all(&partitions, 10_000)?)?;
+    work.check(read_all(&partitions, 10_000, Work::digest)?, Work::digest)?;
     Ok(elapsed)
 }
 
 /// Reads a log that has just been written and synced. The crate checks each record's checksum.
 pub fn read(directory: &Path, work: Work) -> Result<Duration> {
     let mut partitions = open(directory, work)?;
-    append(&mut partitions, work)?;
-    partitions
-        .iter()
-        .try_for_each(|partition| partition.segment.sync_data())?;
+    append(&mut partitions, work, sync_in_turn)?;
+    sync_in_turn(&partitions)?;
     let start = Instant::now();
-    let digest = read_all(&partitions, work.per_call)?;
+    let sum = read_all(&partitions, work.per_call, Work::glance)?;
     let elapsed = start.elapsed();
-    work.check(digest)?;
+    work.check(sum, Work::glance)?;
     Ok(elapsed)
 }

@@ -29,6 +29,6 @@ pub fn send(directory: &Path, work: Work) -> Result<Duration> {
             .value()
             .map(|value| sum.wrapping_add(Work::digest(&value)))
     });
-    work.check(digest?)?;
+    work.check(digest?, Work::digest)?;
     Ok(elapsed)
 }

@@ -43,9 +43,12 @@ pub fn send(directory: &Path, work: Work) -> Result<Duration> {
     let elapsed = start.elapsed();
     let mut select = database.prepare("SELECT value FROM log")?;
     let mut digests = select.query_map([], |row| Ok(Work::digest(row.get_ref(0)?.as_blob()?)))?;
-    work.check(digests.try_fold(0u64, |sum, digest| {
-        digest.map(|digest| sum.wrapping_add(digest))
-    })?)?;
+    work.check(
+        digests.try_fold(0u64, |sum, digest| {
+            digest.map(|digest| sum.wrapping_add(digest))
+        })?,
+        Work::digest,
+    )?;
     Ok(elapsed)
 }
 
@@ -75,6 +78,7 @@ pub fn inbox(directory: &Path, work: Work) -> Result<Duration> {
         })?;
     }
     let elapsed = start.elapsed();
-    ids.check(handled)?;
+    let kept: i64 = database.query_row("SELECT count(*) FROM inbox", [], |row| row.get(0))?;
+    ids.check(handled, kept as u64)?;
     Ok(elapsed)
 }

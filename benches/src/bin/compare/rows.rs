@@ -109,6 +109,11 @@ pub fn all() -> Vec<Row> {
                     commitlog::send,
                     shorter(partitions, 10),
                 ),
+                (
+                    "the same, synced by 64 threads",
+                    commitlog::send_syncing_at_once,
+                    shorter(partitions, 10),
+                ),
             ],
         ),
         row(

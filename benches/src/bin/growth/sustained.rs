@@ -32,7 +32,7 @@ fn bare(directory: &Path, work: Work) -> Result<Duration> {
         let values = bytes.chunks_exact(RECORD_BYTES);
         digest = values.map(Work::digest).fold(digest, u64::wrapping_add);
     }
-    work.check(digest)?;
+    work.check(digest, Work::digest)?;
     Ok(elapsed)
 }
 

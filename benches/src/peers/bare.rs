@@ -45,11 +45,11 @@ pub fn append(directory: &Path, work: Work) -> Result<Duration> {
 
 /// The same on a file that was filled with zeros beforehand, so that no sync touches metadata.
 pub fn overwrite(directory: &Path, work: Work) -> Result<Duration> {
-    write(
-        directory,
-        work,
-        work.records * RECORD_BYTES + work.calls().count() * CHECKSUM_BYTES,
-    )
+    write(directory, work, stored_bytes(work))
+}
+
+fn stored_bytes(work: Work) -> usize {
+    work.records * RECORD_BYTES + work.calls().count() * CHECKSUM_BYTES
 }
 
 fn write(directory: &Path, work: Work, zeroed_bytes: usize) -> Result<Duration> {
@@ -71,6 +71,8 @@ fn write(directory: &Path, work: Work, zeroed_bytes: usize) -> Result<Duration> 
         }
     }
     let elapsed = start.elapsed();
+    // The last piece of zeros may reach past the records.
+    file.set_len(stored_bytes(work) as u64)?;
     check(&std::fs::read(path)?, work)?;
     Ok(elapsed)
 }

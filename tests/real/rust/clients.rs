@@ -113,6 +113,9 @@ impl Story {
     /// Two members split a topic. One reads a record and leaves; the other goes on from there.
     fn share_and_take_over(&mut self, mut second: Driver) {
         let (topic, group) = (self.create_topic(), unique("pair"));
+        // Without offsets, librdkafka may still be asking where to start when a partition is
+        // revoked. It then asks again, and rewinds if it has regained the partition by then.
+        self.probe.commit_start(&group, &topic, PARTITIONS);
         let consume_one = format!("consume {topic} {group} 1");
         self.driver.begin(&consume_one);
         self.driver.await_holding(4);

@@ -10,6 +10,9 @@ use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
+use kafka_protocol::messages::offset_commit_request::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::*;
@@ -141,6 +144,25 @@ impl Connection {
             };
             offset = last.offset + 1;
             visible.extend(without_aborted(records, answer));
+        }
+    }
+
+    /// Commits offset 0 in partitions `0..partitions`, for a group that has no members.
+    pub fn commit_start(&mut self, group: &str, topic: &str, partitions: i32) {
+        let starts = (0..partitions).map(|partition| {
+            OffsetCommitRequestPartition::default()
+                .with_partition_index(partition)
+                .with_committed_offset(0)
+        });
+        let topic = OffsetCommitRequestTopic::default()
+            .with_name(text(topic))
+            .with_partitions(starts.collect());
+        let request = OffsetCommitRequest::default()
+            .with_group_id(text(group))
+            .with_topics(vec![topic]);
+        let response = self.settle(8, &request, |r| r.topics[0].partitions[0].error_code);
+        for answer in &response.topics[0].partitions {
+            assert_eq!(answer.error_code, 0);
         }
     }
 

@@ -255,8 +255,7 @@ impl Map {
     /// Applies changes that [`encode_change`] wrote.
     pub fn replay(&mut self, mut input: Decoder<'_>) -> Result<(), Malformed> {
         while !input.is_empty() {
-            let (key, value) = decode_change(&mut input)?;
-            shape::check((key, value))?;
+            let (key, value) = shape::load_change(&mut input)?;
             self.apply([(key.into(), value.map(Into::into))]);
         }
         Ok(())

@@ -105,6 +105,16 @@ impl QueueName {
         })
     }
 
+    /// What follows the name with which these bytes begin.
+    pub fn after(bytes: &[u8]) -> Result<&[u8], Malformed> {
+        let mut input = Decoder::new(bytes);
+        input.bytes()?;
+        match input.bool()? {
+            true => input.bytes().map(|_| input.rest()),
+            false => input.rest().get(8..).ok_or(Malformed),
+        }
+    }
+
     pub fn member_key(&self, id: u64) -> Vec<u8> {
         tagged(tag::QUEUED, &[&self.0, &id.to_be_bytes()])
     }
@@ -164,6 +174,12 @@ impl QueueName {
 fn add(view: &mut View<'_>, name: &str, change: i64) {
     let number = view.number(name).saturating_add_signed(change);
     view.set_number(name, number);
+}
+
+/// The queues' numbers stay below 2^56, so sums and small multiples of them cannot overflow.
+pub(super) fn is_possible_number(name: &[u8], value: &[u8]) -> bool {
+    let names = [COUNT, LAST_ID, BYTES, FAILED].map(str::as_bytes);
+    !names.contains(&name) || value.first() == Some(&0)
 }
 
 pub(super) fn id_from(bytes: &[u8]) -> u64 {
@@ -275,6 +291,13 @@ fn key_name((scope, key): (&str, &[u8])) -> Vec<u8> {
     name.put_bytes(scope.as_bytes());
     name.put_bytes(key);
     name
+}
+
+/// What follows the scope and deduplication key with which these bytes begin.
+pub(super) fn after_key_name(bytes: &[u8]) -> Result<&[u8], Malformed> {
+    let mut input = Decoder::new(bytes);
+    input.bytes()?;
+    input.bytes().map(|_| input.rest())
 }
 
 fn key_entry(id: u64) -> Vec<u8> {

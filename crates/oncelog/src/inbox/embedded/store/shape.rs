@@ -3,49 +3,34 @@
 
 use oncelog_log::codec::{Decoder, Malformed};
 
-use super::map::{Change, tag};
-use super::queues::State;
+use super::map::{Change, decode_change, tag};
+use super::queues::{self, QueueName, State, after_key_name};
 use super::{once, positions, queued_message};
 
 /// Why decoding an entry of the map cannot fail.
 pub(super) const CHECKED: &str = "it was encoded here, or checked when it was loaded";
 
-/// Fails unless this is a deletion, or a key and a value as the store writes them.
-pub(super) fn check((key, value): Change<'_>) -> Result<(), Malformed> {
+/// Decodes a deletion, or a key and a value as the store writes them.
+pub(super) fn load_change<'a>(input: &mut Decoder<'a>) -> Result<Change<'a>, Malformed> {
+    let change @ (key, value) = decode_change(input)?;
     let (&tag, key) = key.split_first().ok_or(Malformed)?;
     let Some(value) = value else {
-        return Ok(());
+        return Ok(change);
     };
     let is_sound = match tag {
         tag::PARKED => key.len() == 8 && queued_message::is_message(value),
-        tag::QUEUED => after_queue_name(key)?.len() == 8 && State::read(value).is_ok(),
-        tag::DUE => after_queue_name(key)?.is_empty(),
-        tag::RETRY => after_queue_name(key.get(8..).ok_or(Malformed)?)?.is_empty(),
+        tag::QUEUED => QueueName::after(key)?.len() == 8 && State::read(value).is_ok(),
+        tag::DUE => QueueName::after(key)?.is_empty(),
+        tag::RETRY => QueueName::after(key.get(8..).ok_or(Malformed)?)?.is_empty(),
         tag::PARKED_KEY => key.len() == 8 && after_key_name(value)?.is_empty(),
         tag::COPY => after_key_name(key)?.len() == 8,
         tag::ONCE => once::is_request(value),
         tag::EXPIRY => key.len() >= 8,
         tag::POSITION | tag::PROGRESS => key.len() >= 4 && positions::read(value).is_ok(),
+        tag::NUMBER => queues::is_possible_number(key, value),
         _ => true,
     };
-    is_sound.then_some(()).ok_or(Malformed)
-}
-
-/// Skips a topic, and a partition key or else an id.
-fn after_queue_name(bytes: &[u8]) -> Result<&[u8], Malformed> {
-    let mut input = Decoder::new(bytes);
-    input.bytes()?;
-    match input.bool()? {
-        true => input.bytes().map(|_| input.rest()),
-        false => input.rest().get(8..).ok_or(Malformed),
-    }
-}
-
-/// Skips a scope and a deduplication key.
-fn after_key_name(bytes: &[u8]) -> Result<&[u8], Malformed> {
-    let mut input = Decoder::new(bytes);
-    input.bytes()?;
-    input.bytes().map(|_| input.rest())
+    is_sound.then_some(change).ok_or(Malformed)
 }
 
 #[cfg(test)]
@@ -59,19 +44,21 @@ mod tests {
     #[test]
     fn a_misshapen_entry_with_a_good_checksum_is_refused() {
         let others = [tag::ONCE, tag::EXPIRY, tag::POSITION, tag::PROGRESS];
-        for tag in tag::OF_QUEUES.into_iter().chain(others) {
+        let tags = tag::OF_QUEUES.into_iter().chain(others);
+        let counts = [&b"nparked"[..], b"nqueued bytes"].map(|key| (key.to_vec(), 8));
+        for (key, len) in tags.map(|tag| (vec![tag, 1], 1)).chain(counts) {
             let disk = SimulatedDisk::new(0);
             let open = || Broker::builder().open_storage(disk.mount()).unwrap();
             let broker = open();
             let store = broker.store("g").unwrap();
             let written = (store.shared).change(&mut Changes::housekeeping(), |view| {
-                view.write(vec![tag, 1], Some(&[0xff]));
+                view.write(key.clone(), Some(&vec![0xff; len]));
             });
             written.and_then(|()| broker.close()).unwrap();
             let loaded = open().store("g");
             assert!(
                 matches!(loaded, Err(Error::UnsupportedFormat { .. })),
-                "{tag}: {loaded:?}"
+                "{key:?}: {loaded:?}"
             );
         }
     }

@@ -25,8 +25,7 @@ impl Leaf {
         while starts.is_empty() || !input.is_empty() {
             let start = changes.len() - input.rest().len();
             starts.push(u32::try_from(start).map_err(|_| Malformed)?);
-            let (key, value) = decode_change(&mut input)?;
-            shape::check((key, value))?;
+            let (key, _) = shape::load_change(&mut input)?;
             if std::mem::replace(&mut last, key) >= key {
                 return Err(Malformed);
             }

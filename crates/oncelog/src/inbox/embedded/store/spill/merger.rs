@@ -260,9 +260,7 @@ impl GroupStore {
             // No later commit need come, and there is nothing to copy.
             0 => u64::MAX,
             _ if is_short_of_space(&self.ops) => u64::MAX,
-            _ => PACE
-                .saturating_mul(freed_bytes.max(changed_bytes as u64))
-                .max(merger.limits.part_bytes),
+            _ => (PACE * freed_bytes.max(changed_bytes as u64)).max(merger.limits.part_bytes),
         };
         if is_full {
             self.spill(log, Room::Headroom);

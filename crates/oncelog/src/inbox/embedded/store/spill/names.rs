@@ -55,7 +55,7 @@ impl GroupStore {
     /// Makes the filter if there is none, or if it is full and mostly of names that are gone. The
     /// caller holds the commit lock.
     pub(super) fn filter_names(&self) -> Result<()> {
-        let most_names = self.peek(queues::count).saturating_mul(2);
+        let most_names = 2 * self.peek(queues::count);
         let map = self.map.read();
         let is_wanted = match &map.names {
             None => !map.runs.is_empty() && most_names <= 2 * CAPACITY as u64,

@@ -42,15 +42,8 @@ impl Run {
     }
 
     pub fn last_key(&self) -> Result<Option<Vec<u8>>> {
-        let (mut offsets, mut last) = (self.stored.offsets.clone(), None);
-        while !offsets.is_empty() {
-            let middle = offsets.start.midpoint(offsets.end);
-            match self.read(middle, &[], &mut Cursor::default())? {
-                Some(leaf) => (offsets.start, last) = (leaf.offset + 1, Some(leaf)),
-                None => offsets.end = middle,
-            }
-        }
-        Ok(last.map(|leaf| leaf.last_key().to_vec()))
+        let [last, _] = Caches::default().bisect(self, |_| true)?;
+        Ok(last.map(|bounds| bounds.last.to_vec()))
     }
 
     pub fn lies_in(&self, spills: &RangeInclusive<u64>) -> bool {
@@ -104,16 +97,28 @@ impl Caches {
         }))
     }
 
-    /// The leaf with the run's first key from `start` on, unless the whole leaf is from `end` on.
-    fn find(&mut self, run: &Run, start: &[u8], end: &[u8]) -> Result<Option<Arc<Leaf>>> {
-        let (mut offsets, mut found) = (run.stored.offsets.clone(), None);
+    /// The last leaf whose last key `is_before`, and the leaf after it.
+    fn bisect(
+        &mut self,
+        run: &Run,
+        is_before: impl Fn(&[u8]) -> bool,
+    ) -> Result<[Option<Arc<Bounds>>; 2]> {
+        let (mut offsets, mut before, mut after) = (run.stored.offsets.clone(), None, None);
         while !offsets.is_empty() {
             let middle = offsets.start.midpoint(offsets.end);
             match self.bounds(run, middle)? {
-                Some(bounds) if *bounds.last < *start => offsets.start = bounds.offset + 1,
-                bounds => (offsets.end, found) = (middle, bounds),
+                Some(it) if is_before(&it.last) => {
+                    (offsets.start, before) = (it.offset + 1, Some(it))
+                }
+                bounds => (offsets.end, after) = (middle, bounds),
             }
         }
+        Ok([before, after])
+    }
+
+    /// The leaf with the run's first key from `start` on, unless the whole leaf is from `end` on.
+    fn find(&mut self, run: &Run, start: &[u8], end: &[u8]) -> Result<Option<Arc<Leaf>>> {
+        let [_, found] = self.bisect(run, |last| last < start)?;
         match found.filter(|bounds| *bounds.first < *end) {
             Some(bounds) => self.leaf(run, bounds.offset, &[]),
             None => Ok(None),
@@ -279,5 +284,57 @@ impl Merged<'_> {
         let newest_first = self.heads.iter().map(Head::key).enumerate().rev();
         let least = newest_first.min_by_key(|&(_, key)| key);
         self.next = least.filter(|&(_, key)| key < self.end).map(|(at, _)| at);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use oncelog_log::storage::SimulatedDisk;
+
+    use super::*;
+    use crate::inbox::embedded::store::map::{encode_change, tag};
+    use crate::inbox::embedded::store::side_log::ENTRY_VERSION;
+    use crate::ops::StoreCommit;
+    use crate::{Broker, Error};
+
+    /// A run with one leaf for each of these keys' last bytes.
+    fn run_of(keys: &[u8]) -> (Broker, Run) {
+        let broker = Broker::builder()
+            .open_storage(SimulatedDisk::new(0).mount())
+            .unwrap();
+        let ops = broker.store("g").unwrap().shared.ops.clone();
+        let log = ops.open_queue_run("g", &(1..=1)).unwrap();
+        for &key in keys {
+            let mut leaf = vec![ENTRY_VERSION];
+            encode_change(&mut leaf, &[tag::DUE, key], None);
+            let commit = StoreCommit {
+                state: Some((log, &leaf)),
+                ..StoreCommit::default()
+            };
+            _ = ops.commit_store(commit).unwrap();
+        }
+        let stored = ops.queue_runs("g").unwrap().remove(0);
+        (broker, Run { ops, stored })
+    }
+
+    #[test]
+    fn a_runs_last_key_is_that_of_its_last_leaf() {
+        for len in 0..6 {
+            let (_broker, run) = run_of(&[1, 2, 3, 4, 5][..len]);
+            let expected = (len > 0).then(|| vec![tag::DUE, len as u8]);
+            assert_eq!(run.last_key().unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn a_scan_refuses_a_leaf_whose_keys_do_not_follow_the_last_ones() {
+        let (_broker, run) = run_of(&[1, 2, 2]);
+        let mut runs = Runs::default();
+        runs.replace(&(1..=1), Some(run));
+        let scans = [runs.between(&[], &[u8::MAX]), runs.of_spills(&(1..=1), &[])];
+        for mut scan in scans.map(Result::unwrap) {
+            scan.advance().unwrap();
+            assert!(matches!(scan.advance(), Err(Error::Damaged(_))));
+        }
     }
 }

@@ -1,14 +1,14 @@
-//! Damages a directory that the simulation has left, as a fuzzer's bytes say, and then uses it.
+//! Damages a directory that the simulation has left, as a fuzzer's bytes say, then uses and repairs it.
 
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use oncelog::ops::Clock;
-use oncelog::{Broker, Durability, Error, Record, Result};
+use oncelog::ops::{Clock, Ops};
+use oncelog::{Broker, BrokerBuilder, Durability, Error, Record, Result, Topic};
 use oncelog_log::storage::SimulatedDisk;
 use oncelog_log::{Frame, names};
 
-use crate::action::{INBOX, PRODUCERS};
+use crate::action::{INBOX, ORDERS, PRODUCERS, TOPICS};
 use crate::check::time::START_MS;
 use crate::choices::Choices;
 use crate::client::open_inbox;
@@ -39,7 +39,8 @@ static SPECIMENS: LazyLock<Vec<Specimen>> = LazyLock::new(|| {
     (0..8).map(specimen).collect()
 });
 
-/// Nothing may panic or hang, and unless checksums are forged nothing wrong may be served.
+/// Nothing may panic or hang. Unless checksums are forged, nothing wrong may be served, and a repair
+/// must make the directory usable.
 pub fn run_damage_script(script: &[u8]) {
     let choices = &mut Choices::scripted(script);
     let specimen = &SPECIMENS[choices.below(SPECIMENS.len())];
@@ -76,7 +77,21 @@ pub fn run_damage_script(script: &[u8]) {
             forges || matches!(error, Error::Damaged(_)),
             "check `damage is named`: {error}"
         );
+        if let Err(error) = repair_and_work(&disk) {
+            assert!(forges, "check `a repair leaves a sound directory`: {error}");
+        }
     }
+}
+
+fn repair_and_work(disk: &SimulatedDisk) -> Result<()> {
+    _ = Ops::repair(disk.mount(), settings(2).config().clone())?;
+    let broker = reopen(disk, 3)?;
+    // The topics' names go with a lost checkpoint.
+    if broker.describe_topic(TOPICS[ORDERS]).is_err() {
+        broker.create_topic(Topic::new(TOPICS[ORDERS]))?;
+    }
+    digest(&broker)?;
+    work(&broker)
 }
 
 fn damage_a_file(files: &mut Vec<(String, Vec<u8>)>, forges: bool, choices: &mut Choices<'_>) {
@@ -140,11 +155,12 @@ fn frame_starts(bytes: &[u8]) -> Vec<usize> {
     std::iter::successors(Some(0), next).collect()
 }
 
+fn settings(seed: u64) -> BrokerBuilder {
+    builder(Durability::Synced, &Clock::manual(START_MS + 60_000), seed)
+}
+
 fn reopen(disk: &SimulatedDisk, seed: u64) -> Result<Broker> {
-    open(
-        disk,
-        builder(Durability::Synced, &Clock::manual(START_MS + 60_000), seed),
-    )
+    open(disk, settings(seed))
 }
 
 fn digest(broker: &Broker) -> Result<Digest> {

@@ -99,6 +99,11 @@ fn an_object_without_its_array_stops_the_command() {
         ),
         (r#"{"data": null}"#, "line 2: the value there has no array"),
         ("<html>", "line 2: the value there has no array"),
+        ("]", "line 2: the value there has no array"),
+        (
+            "[\u{feff}{\"data\": []}]",
+            "line 2: the value there has no array",
+        ),
         (r#"{"data": [], "next":"#, "cut short"),
         (r#"[{"data": []},"#, "cut short"),
         (r#"[[{"data": []}]"#, "cut short"),

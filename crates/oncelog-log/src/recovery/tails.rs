@@ -226,16 +226,19 @@ impl Tails {
         });
         let (index, range) = torn.or(gap).unwrap_or((0, 0..self.files[0].bytes.len()));
         let tail = &self.files[index];
-        let offsets = tail.segment.map(|_| {
-            let here = || self.found.iter().filter(|found| found.tail == index);
-            let before = here().rfind(|found| found.at < range.start);
-            let start = before.map_or(tail.start_offset, |found| {
-                self.frame(found).header.end_offset()
-            });
-            let after = here().find(|found| found.at >= range.end);
-            start..after.map_or(start + 1, |found| self.frame(found).header.base_offset)
-        });
+        let offsets = tail.segment.map(|_| self.offsets_in(index, &range));
         tail.file.damage(tail.positions(range), offsets, &problem)
+    }
+
+    /// The offsets between the good frames on either side of a segment's damaged bytes.
+    fn offsets_in(&self, index: usize, damaged: &Range<usize>) -> Range<u64> {
+        let here = || self.found.iter().filter(|found| found.tail == index);
+        let before = here().rfind(|found| found.at < damaged.start);
+        let start = before.map_or(self.files[index].start_offset, |found| {
+            self.frame(found).header.end_offset()
+        });
+        let after = here().find(|found| found.at >= damaged.end);
+        start..after.map_or(start + 1, |found| self.frame(found).header.base_offset)
     }
 
     /// What is cut off: in a live segment every byte past its end, elsewhere this run's frames.

@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use crate::format::codec::Malformed;
 use crate::format::manifest::{Head, Manifest, Summary};
-use crate::format::names::{self, SegmentName};
+use crate::format::names;
 use crate::format::rows::{RowWriter, Saved};
 use crate::read::sequential::SegmentFrames;
 use crate::segment::Extent;
@@ -127,10 +127,6 @@ fn inspect<S: Salvage>(
 }
 
 impl Inspection<'_> {
-    fn segment_names(&self) -> Vec<SegmentName> {
-        SegmentName::among(self.entries)
-    }
-
     fn holds_frames(&self) -> Result<bool> {
         let mut journals = names::JOURNALS
             .into_iter()

@@ -182,7 +182,7 @@ impl Inspection<'_> {
     pub(super) fn rebuild<S: Salvage>(&mut self, seed: u64) -> Result<S> {
         self.findings.lost_checkpoint = true;
         let mut state = S::restore(None, &self.logs, seed).expect("there is no snapshot to fail");
-        for name in self.segment_names() {
+        for name in SegmentName::among(self.entries) {
             self.logs.last_id = self.logs.last_id.max(name.log.0);
             self.adopt_segment(name, &mut state)?;
         }

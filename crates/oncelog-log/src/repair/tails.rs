@@ -6,7 +6,7 @@ use super::output::{NewSegment, blank};
 use super::segments::run_prefix;
 use super::{Inspection, Salvage};
 use crate::format::manifest::MAX_OFFSET;
-use crate::format::names;
+use crate::format::names::{self, SegmentName};
 use crate::read::search;
 use crate::recovery::tails::Tails;
 use crate::{Flags, Frame, Header, Log, LogId, Logs, Result};
@@ -25,7 +25,7 @@ impl Inspection<'_> {
             blank(name)
         });
         let (journals, summary) = ([first?, second?], self.summary);
-        let listed = self.segment_names();
+        let listed = SegmentName::among(self.entries);
         let tails = Tails::read(journals, self.directory, &listed, summary, as_found)?;
         let mut salvaged = tails.salvage();
         self.summary.commit = salvaged.last_commit;

@@ -137,24 +137,13 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::codec::Malformed;
     use crate::storage::Memory;
-    use crate::{Core, Error, Frame, LogManager, Logs, Options, RowWriter};
-
-    struct Stateless;
-
-    impl State for Stateless {
-        fn apply(&mut self, _: &Frame<'_>, _: &mut Logs) -> Result<(), Malformed> {
-            Ok(())
-        }
-
-        fn save(&mut self, _: &mut RowWriter) {}
-    }
+    use crate::{Core, Error, LogManager, Options};
 
     #[test]
     fn the_estimate_grows_with_a_segments_first_frame_and_not_with_its_second() {
         let (storage, options) = (Arc::new(Memory::default()), Options::default());
-        let (manager, _) = LogManager::open(storage, options, !0, |_, _| Ok(Stateless)).unwrap();
+        let (manager, _) = LogManager::open(storage, options, !0, |_, _| Ok(())).unwrap();
         let log = manager.lock().writer.logs.create(1 << 20).unwrap();
         for _ in 0..2 {
             let append = |core: &mut Core<_>| {

@@ -38,6 +38,15 @@ pub trait State: Send + 'static {
     }
 }
 
+/// The bare log, with no layer above it.
+impl State for () {
+    fn apply(&mut self, _: &Frame<'_>, _: &mut Logs) -> Result<(), Malformed> {
+        Ok(())
+    }
+
+    fn save(&mut self, _: &mut RowWriter) {}
+}
+
 /// Files written since the last round of syncs began. Each remembers the round that it joined, so
 /// it is listed once.
 #[derive(Debug, Default)]

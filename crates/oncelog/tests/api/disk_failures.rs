@@ -174,16 +174,8 @@ fn a_passing_lack_of_descriptors_at_any_call_stops_nothing_and_loses_nothing() {
 
 #[test]
 fn the_layer_above_hears_when_writes_stop() {
-    use oncelog_log::codec::Malformed;
-    use oncelog_log::{Frame, LogManager, Logs, Options, State};
+    use oncelog_log::{LogManager, Options};
 
-    struct Stateless;
-    impl State for Stateless {
-        fn apply(&mut self, _: &Frame<'_>, _: &mut Logs) -> Result<(), Malformed> {
-            Ok(())
-        }
-        fn save(&mut self, _: &mut oncelog_log::RowWriter) {}
-    }
     for durability in MODES {
         let (disk, options) = (SimulatedDisk::new(0), Options::default());
         let options = Options {
@@ -191,7 +183,7 @@ fn the_layer_above_hears_when_writes_stop() {
             background: false,
             ..options
         };
-        let (log, _) = LogManager::open(disk.mount(), options, !0, |_, _| Ok(Stateless)).unwrap();
+        let (log, _) = LogManager::open(disk.mount(), options, !0, |_, _| Ok(())).unwrap();
         let write = || {
             let change = |core: &mut oncelog_log::Core<_>| {
                 core.writer.changes().push(0);

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use oncelog::Place;
 use oncelog_log as log;
-use oncelog_log::codec::Malformed;
 use oncelog_log::storage::SimulatedDisk;
 
 use crate::machine::*;
@@ -280,16 +279,6 @@ fn seeking_by_offset_or_time_follows_the_log_that_survived() {
     }
 }
 
-struct Stateless;
-
-impl log::State for Stateless {
-    fn apply(&mut self, _: &log::Frame<'_>, _: &mut log::Logs) -> Result<(), Malformed> {
-        Ok(())
-    }
-
-    fn save(&mut self, _: &mut log::RowWriter) {}
-}
-
 #[test]
 fn a_run_that_draws_nearly_the_last_ones_epoch_does_not_claim_its_frames() {
     let disk = SimulatedDisk::new(0);
@@ -297,9 +286,8 @@ fn a_run_that_draws_nearly_the_last_ones_epoch_does_not_claim_its_frames() {
         background: false,
         ..log::Options::default()
     };
-    let open = |epoch: u64| {
-        log::LogManager::open(disk.mount(), options.clone(), !epoch, |_, _| Ok(Stateless))
-    };
+    let open =
+        |epoch: u64| log::LogManager::open(disk.mount(), options.clone(), !epoch, |_, _| Ok(()));
     let (store, _) = open(0).unwrap();
     let change = |core: &mut log::Core<_>| {
         core.writer.changes().push(1);

@@ -2,8 +2,7 @@
 
 use oncelog::BatchOutcome;
 use oncelog::ops::{Identity, KafkaAppend, KafkaBatch};
-use oncelog_log::codec::Malformed;
-use oncelog_log::{Flags, Frame, Header, LogManager, Logs, Options, State};
+use oncelog_log::{Flags, Header, LogManager, Logs, Options};
 
 use crate::machine::*;
 
@@ -106,17 +105,6 @@ fn a_name_outlives_its_epochs() {
     ));
 }
 
-/// Carries the broker's state through a run of the bare log.
-struct Untouched;
-
-impl State for Untouched {
-    fn apply(&mut self, _: &Frame<'_>, _: &mut Logs) -> Result<(), Malformed> {
-        Ok(())
-    }
-
-    fn save(&mut self, _: &mut oncelog_log::RowWriter) {}
-}
-
 #[test]
 fn offsets_cross_32_bits() {
     let machine = Machine::synced();
@@ -130,7 +118,7 @@ fn offsets_cross_32_bits() {
         ..Header::new(log, 0)
     };
     broker.close().unwrap();
-    let keep = |_: Option<oncelog_log::Saved<'_>>, _: &Logs| Ok(Untouched);
+    let keep = |_: Option<oncelog_log::Saved<'_>>, _: &Logs| Ok(());
     let (logs, _) = LogManager::open(machine.disk.mount(), Options::default(), !0, keep).unwrap();
     logs.write(0, |core| Ok::<_, Error>(core.writer.stage(gap, |_| {})))
         .unwrap();

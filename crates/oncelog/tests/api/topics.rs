@@ -114,15 +114,25 @@ fn altering_one_setting_keeps_the_others() {
 #[test]
 fn deleting_a_topic_removes_its_files_and_the_name_starts_afresh() {
     let directory = tempfile::tempdir().unwrap();
-    let files = || std::fs::read_dir(directory.path()).unwrap().count();
+    // Other files come and go with the checkpoints in the background.
+    let segments = || {
+        let paths = directory
+            .path()
+            .read_dir()
+            .unwrap()
+            .map(|it| it.unwrap().path());
+        paths
+            .filter(|it| it.extension() == Some("segment".as_ref()))
+            .count()
+    };
     let broker = Broker::open(directory.path()).unwrap();
-    let (before, producer) = (files(), broker.producer().unwrap());
+    let producer = broker.producer().unwrap();
     for _ in 0..2 {
         broker.create_topic(Topic::new("t")).unwrap();
         assert_eq!(producer.send("t", Record::new("v")).unwrap().offset, 0);
-        assert_eq!(files(), before + 1);
+        assert_eq!(segments(), 1);
         broker.delete_topic("t").unwrap();
-        assert_eq!(files(), before);
+        assert_eq!(segments(), 0);
     }
     assert!(matches!(
         broker.delete_topic("t"),

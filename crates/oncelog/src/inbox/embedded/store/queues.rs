@@ -176,10 +176,10 @@ fn add(view: &mut View<'_>, name: &str, change: i64) {
     view.set_number(name, number);
 }
 
-/// The queues' numbers stay below 2^56, so sums and small multiples of them cannot overflow.
-pub(super) fn is_possible_number(name: &[u8], value: &[u8]) -> bool {
-    let names = [COUNT, LAST_ID, BYTES, FAILED].map(str::as_bytes);
-    !names.contains(&name) || value.first() == Some(&0)
+/// A repair can leave a size untrue, and in format 1 the count could then wrap below zero. The bound
+/// keeps sums and small multiples of sizes from overflowing.
+fn size(view: &mut View<'_>, name: &str) -> u64 {
+    view.number(name).min(1 << 56)
 }
 
 pub(super) fn id_from(bytes: &[u8]) -> u64 {
@@ -195,13 +195,13 @@ fn size_of(message: &Message<'_>) -> i64 {
 }
 
 pub(super) fn count(view: &mut View<'_>) -> u64 {
-    view.number(COUNT)
+    size(view, COUNT)
 }
 
 pub(super) fn usage(view: &mut View<'_>) -> QueueUsage {
     QueueUsage {
-        bytes: view.number(BYTES),
-        failed: view.number(FAILED),
+        bytes: size(view, BYTES),
+        failed: size(view, FAILED),
     }
 }
 

@@ -4,7 +4,7 @@
 use oncelog_log::codec::{Decoder, Malformed};
 
 use super::map::{Change, decode_change, tag};
-use super::queues::{self, QueueName, State, after_key_name};
+use super::queues::{QueueName, State, after_key_name};
 use super::{once, positions, queued_message};
 
 /// Why decoding an entry of the map cannot fail.
@@ -27,7 +27,6 @@ pub(super) fn load_change<'a>(input: &mut Decoder<'a>) -> Result<Change<'a>, Mal
         tag::ONCE => once::is_request(value),
         tag::EXPIRY => key.len() >= 8,
         tag::POSITION | tag::PROGRESS => key.len() >= 4 && positions::read(value).is_ok(),
-        tag::NUMBER => queues::is_possible_number(key, value),
         _ => true,
     };
     is_sound.then_some(change).ok_or(Malformed)
@@ -44,21 +43,19 @@ mod tests {
     #[test]
     fn a_misshapen_entry_with_a_good_checksum_is_refused() {
         let others = [tag::ONCE, tag::EXPIRY, tag::POSITION, tag::PROGRESS];
-        let tags = tag::OF_QUEUES.into_iter().chain(others);
-        let counts = [&b"nparked"[..], b"nqueued bytes"].map(|key| (key.to_vec(), 8));
-        for (key, len) in tags.map(|tag| (vec![tag, 1], 1)).chain(counts) {
+        for tag in tag::OF_QUEUES.into_iter().chain(others) {
             let disk = SimulatedDisk::new(0);
             let open = || Broker::builder().open_storage(disk.mount()).unwrap();
             let broker = open();
             let store = broker.store("g").unwrap();
             let written = (store.shared).change(&mut Changes::housekeeping(), |view| {
-                view.write(key.clone(), Some(&vec![0xff; len]));
+                view.write(vec![tag, 1], Some(&[0xff]));
             });
             written.and_then(|()| broker.close()).unwrap();
             let loaded = open().store("g");
             assert!(
                 matches!(loaded, Err(Error::UnsupportedFormat { .. })),
-                "{key:?}: {loaded:?}"
+                "{tag}: {loaded:?}"
             );
         }
     }

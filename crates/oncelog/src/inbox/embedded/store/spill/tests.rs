@@ -125,6 +125,28 @@ fn the_queues_read_like_one_map_through_spills_merges_and_power_losses() {
 }
 
 #[test]
+fn sizes_that_have_wrapped_below_zero_stop_neither_an_open_nor_a_commit() {
+    let (mut random, mut model) = (fastrand::Rng::with_seed(0), Model::new());
+    let disk = SimulatedDisk::new(0);
+    let store = open(&disk);
+    while store.shared.map.read().runs.is_empty() {
+        change(&store, &mut model, &mut random).unwrap();
+    }
+    let wrap = |view: &mut View<'_>| {
+        view.set_number("parked", u64::MAX);
+        view.set_number("queued bytes", u64::MAX);
+    };
+    store
+        .shared
+        .change(&mut Changes::housekeeping(), wrap)
+        .unwrap();
+    change(&store, &mut model, &mut random).unwrap();
+    drop(store);
+    disk.cut_power(Survival::Random);
+    assert_eq!(everything(&open(&disk)), model);
+}
+
+#[test]
 fn a_draft_conflicts_whenever_what_it_read_of_the_queues_has_changed() {
     let (mut random, mut model) = (fastrand::Rng::with_seed(1), Model::new());
     let (store, mut undisturbed) = (open(&SimulatedDisk::new(1)), 0);

@@ -3,7 +3,11 @@
 use oncelog::Error;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
-pub(crate) fn client_error(error: KafkaError) -> Error {
+pub(crate) fn client_error(mut error: KafkaError) -> Error {
+    // A refused setting may be a misspelt password, and errors end up in logs.
+    if let KafkaError::ClientConfig(.., value) = &mut error {
+        value.clear();
+    }
     let is_fatal = match &error {
         KafkaError::MessageConsumptionFatal(_) => true,
         KafkaError::Transaction(error) => error.is_fatal(),

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use crate::checker::StepResult;
 
 // Variants without fields have braces, since serde lets a unit variant take any field.
-#[derive(Debug, Deserialize)]
+#[derive(Deserialize)]
 #[serde(tag = "op", rename_all = "snake_case", deny_unknown_fields)]
 #[rustfmt::skip]
 pub(super) enum Request {
@@ -46,7 +46,8 @@ pub(super) enum Request {
     Step(StepResult),
 }
 
-#[derive(Debug, Deserialize)]
+// It holds passwords, so it has no `Debug`.
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Start {
     pub brokers: Option<u32>,

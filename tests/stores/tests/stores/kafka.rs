@@ -25,9 +25,10 @@ fn settings_are_checked_when_given_and_never_printed() {
         .set("sasl.password", "hunter2")
         .unwrap();
     assert!(!format!("{kafka:?}").contains("hunter2"));
-    for name in ["no.such.setting", "group.id"] {
-        let error = kafka.clone().set(name, "1").unwrap_err();
+    for name in ["sasl.pasword", "sasl.jaas.config", "group.id"] {
+        let error = kafka.clone().set(name, "hunter2").unwrap_err();
         assert!(error.to_string().contains(name), "{error}");
+        assert!(!format!("{error} {error:?}").contains("hunter2"));
     }
 }
 

@@ -14,7 +14,13 @@ use crate::support::{MODES, values};
 fn totals_count_what_this_run_has_stored() {
     for durability in MODES {
         let directory = tempfile::tempdir().unwrap();
-        let builder = || Broker::builder().durability(durability);
+        // The end of an interval would add a sync.
+        let hour = std::time::Duration::from_hours(1);
+        let builder = || {
+            Broker::builder()
+                .durability(durability)
+                .checkpoint_interval(hour)
+        };
         let broker = builder().open(&directory).unwrap();
         let topic = Topic::new("t").partitions(2);
         broker

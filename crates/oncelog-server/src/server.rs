@@ -240,7 +240,7 @@ impl ServerBuilder {
 
     /// The most clients connected at once; further ones are disconnected. The default is 4,096.
     /// Whatever it is, connections leave some of the process's file descriptors (`ulimit -n`) to
-    /// the log and to your program: 272, or half if that is less.
+    /// the log and to your program: 304, or half if that is less.
     pub fn max_connections(mut self, connections: usize) -> Self {
         self.settings.max_connections = connections;
         self

@@ -91,10 +91,10 @@ fn a_name_outlives_its_epochs() {
     let open = || broker.producer_builder().name("p").open().unwrap();
     let first = open();
     first.send_batch(&numbered(9, "once")).unwrap();
-    let last = std::iter::repeat_with(open)
-        .take(1 << 15)
-        .find(|it| it.id() != first.id())
-        .unwrap();
+    // The very last epoch is kept for fencing.
+    assert!((1..i16::MAX).all(|_| open().id() == first.id()));
+    let last = open();
+    assert_ne!(last.id(), first.id());
     assert_eq!(
         last.send_batch(&numbered(9, "once")).unwrap().outcome,
         BatchOutcome::Resent

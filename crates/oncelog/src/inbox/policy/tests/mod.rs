@@ -241,6 +241,39 @@ fn a_transaction_takes_no_more_messages_than_its_count_or_time_allows() {
 }
 
 #[test]
+fn a_store_that_has_lost_a_confirmed_commit_is_noticed_when_a_batch_begins() {
+    let options = InboxOptions {
+        batch_size: 1,
+        ..InboxOptions::default()
+    };
+    let mut policy = Policy::new(Arc::new(options), Mode::Drain, Arc::default(), None);
+    let (mut world, mut stored) = (World::with(&["a1", "a2"]), StoredPositions::default());
+    let mut accepts_empty_store = Vec::new();
+    while accepts_empty_store.len() < 2 {
+        match policy.next(0) {
+            Step::Poll { wait_ms, room } => world.poll(&mut policy, wait_ms, room),
+            Step::Purge => policy.purged(false),
+            Step::Begin { .. } => {
+                accepts_empty_store.push(policy.read_positions(&StoredPositions::default()));
+                assert!(policy.read_positions(&stored));
+            }
+            Step::Look(_) => policy.looked(Found::default(), 0),
+            Step::Handle(_) => policy.handled(Ok(()), 0),
+            Step::Commit => {
+                let advances = policy.advances();
+                for it in &advances {
+                    stored.insert("t", it.partition.index(), it.progress.clone());
+                }
+                policy.committed(&advances);
+            }
+            Step::FindDue { .. } => {}
+            step => panic!("{step:?}"),
+        }
+    }
+    assert_eq!(accepts_empty_store, [true, false]);
+}
+
+#[test]
 fn any_mix_of_failures_leaves_each_id_once_and_each_partition_in_order() {
     for seed in 0..300 {
         let mut random = fastrand::Rng::with_seed(seed);

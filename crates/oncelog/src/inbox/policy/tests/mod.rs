@@ -249,7 +249,7 @@ fn a_store_that_has_lost_a_confirmed_commit_is_noticed_when_a_batch_begins() {
     let mut policy = Policy::new(Arc::new(options), Mode::Drain, Arc::default(), None);
     let (mut world, mut stored) = (World::with(&["a1", "a2"]), StoredPositions::default());
     let mut accepts_empty_store = Vec::new();
-    while accepts_empty_store.len() < 2 {
+    loop {
         match policy.next(0) {
             Step::Poll { wait_ms, room } => world.poll(&mut policy, wait_ms, room),
             Step::Purge => policy.purged(false),
@@ -267,10 +267,12 @@ fn a_store_that_has_lost_a_confirmed_commit_is_noticed_when_a_batch_begins() {
                 policy.committed(&advances);
             }
             Step::FindDue { .. } => {}
+            Step::Done(_) => break,
             step => panic!("{step:?}"),
         }
     }
-    assert_eq!(accepts_empty_store, [true, false]);
+    // The first batch only stores that a message is on trial.
+    assert_eq!(accepts_empty_store, [true, true, false]);
 }
 
 #[test]

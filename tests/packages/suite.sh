@@ -100,6 +100,26 @@ test_node() {
 
   cp -R "$root/packages/node" package
   eslint --max-warnings 0
+  test_node_from_git
+}
+
+# Replaces the built packages with one from git, through the oldest npm that the manual names.
+test_node_from_git() {
+  local repository=$scratch/repository commit
+  mkdir -p "$repository/packages"
+  cp -R "$root/packages/node" "$repository/packages"
+  cp "$root"/LICENSE-* "$repository"
+  git -C "$repository" init --quiet
+  git -C "$repository" add .
+  git -C "$repository" -c user.name=test -c user.email=test@example.com commit --quiet --message Test
+  commit=$(git -C "$repository" rev-parse HEAD)
+  new_project_node
+  [[ ! -e node_modules/.bin/oncelog ]] || fail "the built packages are still installed"
+  from_manual packages sh | grep ^npm | sed "s|URL|file://$repository|; s|COMMIT|$commit|" >install
+  ONCELOG_PREBUILT=$scratch/oncelog npx --yes --package npm@11.10.0 -- bash -e install &>install.log ||
+    fail "cannot install the node package from git" install.log
+  node_modules/.bin/oncelog demo | grep 'correct$' >/dev/null || fail "the command from git does not run"
+  vitest run manual.test.ts
 }
 
 time_node() {

@@ -1,7 +1,9 @@
 // `oncelog test-broker` as a child process, and the lines that go to and from it.
 
 import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
+import { existsSync } from "node:fs";
 import type { Socket } from "node:net";
+import { join } from "node:path";
 import type { Readable } from "node:stream";
 // Fake timers replace the global ones.
 import { clearTimeout, setTimeout } from "node:timers";
@@ -10,6 +12,10 @@ const PROTOCOL = 1;
 const FIRST_ANSWER_MS = 30_000;
 const SYSTEMS = ["linux", "darwin", "win32"];
 const PROCESSORS = ["x64", "arm64"];
+const BINARY = process.platform === "win32" ? "oncelog.exe" : "oncelog";
+
+/** @internal Where an install from git has the binary. */
+export const OWN_BINARY = join(__dirname, "../bin", BINARY);
 
 /** Every error of this package, but for a `TypeError`. */
 export class OncelogError extends Error {
@@ -163,6 +169,7 @@ function parse(line: string): Answer | undefined {
 }
 
 function bundledBinary(): string {
+  if (existsSync(OWN_BINARY)) return OWN_BINARY;
   const platform = `${process.platform}-${process.arch}`;
   const otherwise = "or set ONCELOG_BIN to an oncelog binary";
   if (!SYSTEMS.includes(process.platform) || !PROCESSORS.includes(process.arch)) {
@@ -172,7 +179,7 @@ function bundledBinary(): string {
     );
   }
   try {
-    return require.resolve(`oncelog-${platform}/oncelog${process.platform === "win32" ? ".exe" : ""}`);
+    return require.resolve(`oncelog-${platform}/${BINARY}`);
   } catch {
     throw new OncelogError(
       "missing_binary",

@@ -108,7 +108,7 @@ test_node_from_git() {
   local repository=$scratch/repository commit
   mkdir -p "$repository/packages"
   cp -R "$root/packages/node" "$repository/packages"
-  cp "$root"/LICENSE-* "$repository"
+  cp "$root"/{.gitignore,LICENSE-*} "$repository"
   git -C "$repository" init --quiet
   git -C "$repository" add .
   git -C "$repository" -c user.name=test -c user.email=test@example.com commit --quiet --message Test

@@ -12,10 +12,12 @@ const PROTOCOL = 1;
 const FIRST_ANSWER_MS = 30_000;
 const SYSTEMS = ["linux", "darwin", "win32"];
 const PROCESSORS = ["x64", "arm64"];
-const BINARY = process.platform === "win32" ? "oncelog.exe" : "oncelog";
 
-/** @internal Where an install from git has the binary. */
-export const OWN_BINARY = join(__dirname, "../bin", BINARY);
+/** @internal */
+export const BINARY = process.platform === "win32" ? "oncelog.exe" : "oncelog";
+
+/** @internal Where an install from git has the binary. `package.json` gives all systems one name, and Windows needs this one. */
+export const OWN_BINARY = join(__dirname, "../bin/oncelog.exe");
 
 /** Every error of this package, but for a `TypeError`. */
 export class OncelogError extends Error {
